@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 
+from benchmarks.loop_figures import say_loss, say_steps
 from benchmarks.measure import exact_cpu, say
 from benchmarks.node_cost import asked, ours, watched_node
 from benchmarks.peers import INTERVAL
@@ -23,7 +24,6 @@ UNWATCHED, OTHER_CORE, SAME_CORE = CASES = (
 )
 # The slower readers tend to run in the same window of every round, so the cases change places.
 SCHEDULE = [*CASES, UNWATCHED, SAME_CORE, OTHER_CORE] * (ROUNDS // 2)
-TARGET = 0.001
 
 
 @contextmanager
@@ -52,7 +52,7 @@ def measure(quiet_core, loop_core):
     with on_core(quiet_core), watched_node() as (site, node):
         node.write("/tmp/loop.py", Path(__file__).with_name("latency_loop.py").read_text())
         start = time.monotonic() + INTERVAL / 2
-        argv = ("python3", "/tmp/loop.py", start, INTERVAL, len(SCHEDULE))
+        argv = ("python3", "/tmp/loop.py", "cpu", start, INTERVAL, len(SCHEDULE))
         loop = node.spawn("taskset", "-c", loop_core, *argv)
         probes = site.metric("clusterops_probes_total")
         site.daemon.signal(signal.SIGSTOP)
@@ -76,17 +76,6 @@ def measure(quiet_core, loop_core):
         return [{**figures, "used": (b - a).total()} for figures, (a, b) in windows]
 
 
-def say_loss(measure, shares):
-    """Gives a verdict only if it holds for two standard errors on either side of the mean."""
-    mean, error = statistics.mean(shares), 2 * statistics.stdev(shares) / len(shares) ** 0.5
-    figure = f"{mean:.3%} ± {error:.3%}"
-    # Watching cannot speed the loop up, so a negative mean is noise too, and earns no credit.
-    if abs(max(mean, 0.0) - TARGET) < error:
-        say(measure, f"{figure}   [within the noise: {TARGET:.1%}]")
-    else:
-        say(measure, figure, f"{TARGET:.1%}", mean < TARGET)
-
-
 def run():
     cores = sorted(os.sched_getaffinity(0))
     assert len(cores) > 1, "this needs two cores"
@@ -95,11 +84,7 @@ def run():
     for case, window in zip(SCHEDULE, windows, strict=True):
         by_case[case].append(window)
     for case, found in by_case.items():
-        median, tail = (
-            statistics.median(w[key] for w in found) * 1e6 for key in ("median", "tail")
-        )
-        worst = max(window["worst"] for window in found) * 1e6
-        say(case, f"a step takes {median:.1f} µs, 99.9th percentile {tail:.1f}, worst {worst:.0f}")
+        say_steps(case, found)
     unwatched = by_case.pop(UNWATCHED)
     steps = [window["steps"] for window in unwatched]
     say(

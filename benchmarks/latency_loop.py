@@ -1,4 +1,4 @@
-"""python latency_loop.py START SECONDS WINDOWS: times each step of a loop, on a lab's node.
+"""python latency_loop.py cpu|gpu START SECONDS WINDOWS: times each step of a loop.
 
 START is on the monotonic clock. It prints one set of figures for each window, as JSON.
 """
@@ -16,10 +16,31 @@ def waited():
     return int(Path("/proc/self/schedstat").read_text().split()[1]) / 1e9
 
 
-def run_until(end):
+def cpu_step():
+    return lambda: sum(range(3000))
+
+
+def gpu_step():
+    """A step is like that of a model which writes one token: small kernels, and then a wait."""
+    import torch
+
+    weights = torch.eye(2048, dtype=torch.bfloat16, device="cuda")
+    first = torch.ones(1, 2048, dtype=torch.bfloat16, device="cuda")
+
+    def step():
+        values = first
+        for _ in range(8):
+            values = values @ weights
+        values[0, 0].item()
+
+    step()
+    return step
+
+
+def run_until(step, end):
     before, times = waited(), array("d", [time.monotonic()])
     while times[-1] < end:
-        sum(range(3000))
+        step()
         times.append(time.monotonic())
     return times, waited() - before
 
@@ -36,11 +57,13 @@ def figures(times, waited_for):
     }
 
 
-def main(start, seconds, windows):
-    run_until(start)
-    found = [run_until(start + (number + 1) * seconds) for number in range(int(windows))]
+def main(device, start, seconds, windows):
+    step = {"cpu": cpu_step, "gpu": gpu_step}[device]()
+    assert time.monotonic() < start, "the loop was not ready for its first window"
+    run_until(step, start)
+    found = [run_until(step, start + (number + 1) * seconds) for number in range(int(windows))]
     print(json.dumps([figures(*each) for each in found]))
 
 
 if __name__ == "__main__":
-    main(*map(float, sys.argv[1:]))
+    main(sys.argv[1], *map(float, sys.argv[2:]))
