@@ -9,7 +9,7 @@ from clusterops.controller.history_buffer import run_of
 from clusterops.controller.recorder import Recorder, Rows
 from clusterops.controller.snapshot import Snapshot
 from clusterops.policy.model import Health
-from clusterops.slurm.model import JobList
+from clusterops.slurm.model import Job, JobList, SlurmView
 from clusterops.store.holder_starts import HOLDER_STARTS, HolderStart
 from clusterops.store.job_details import JOB_DETAILS, JobDetails
 from clusterops.store.unready_checks import UNREADY_CHECKS, UnreadyCheck
@@ -22,8 +22,8 @@ class JobDetailsRecorder(Recorder):
 
     def __init__(self) -> None:
         self._step_statuses: dict[tuple[int, float], int] = {}
-        self._last_read = -math.inf
         self._job_list: JobList | None = None
+        self._view: SlurmView | None = None
 
     def on_probe(self, node: str, before: Health | None, after: Health) -> Rows:
         rows = []
@@ -38,6 +38,7 @@ class JobDetailsRecorder(Recorder):
         return rows
 
     def on_slurm_read(self, snapshot: Snapshot) -> Rows:
+        earlier, self._view = self._view, snapshot.slurm or self._view
         if (jobs := snapshot.job_list) is None or jobs is self._job_list:
             return ()
         self._job_list, before, rows = jobs, self._step_statuses, []
@@ -46,15 +47,23 @@ class JobDetailsRecorder(Recorder):
             if (previous := before.get((job.id, job.started))) == job.step_status:
                 continue
             began = run_of(job).began
-            # Slurm gives a start time in whole seconds. A new job also started after the previous
-            # list of jobs, which may give a more exact time.
-            last_without = wall(self._last_read) if previous is None else began
+            # Slurm gives a start time in whole seconds. The previous read of Slurm may give a more
+            # exact time for a new job.
+            last_without = wall(_last_without(job, earlier)) if previous is None else began
             not_before = last_without if began < last_without < began + 1 else began
             if job.step_status or not_before > began:
                 rows.append(JOB_DETAILS.row(JobDetails(job.id, began, job.step_status, not_before)))
-        self._last_read = jobs.read_at
         return rows
 
     def on_restart(self) -> Rows:
-        self._step_statuses, self._last_read, self._job_list = {}, -math.inf, None
+        self._step_statuses, self._view, self._job_list = {}, None, None
         return ()
+
+
+def _last_without(job: Job, view: SlurmView | None) -> float:
+    """Returns the last time at which a job that the view does not list had surely not started."""
+    if view is None or view.job_list is None:
+        return -math.inf
+    nodes = (view.nodes.get(name) for name in job.nodes)
+    was_idle = any(node and view.is_listed(node) and not node.in_use for node in nodes)
+    return view.began if was_idle else view.job_list.read_at

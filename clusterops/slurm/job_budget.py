@@ -13,11 +13,12 @@ _RECORD_COST, _LOOKUP_COST = 3e-6, 5e-4
 # About this share of squeue's run time is spent in slurmctld, so a slow squeue suggests a busy
 # slurmctld. A list of jobs then counts as up to this many times its usual cost.
 _SLURMCTLDS_PART, _MAX_SLOWDOWN = 0.4, 3.0
-# A queue of up to this many jobs is listed after every read of the nodes.
-_MAX_SHORT_QUEUE = 2000
+# A queue of up to this many jobs is listed after every read of the nodes. While no node changes,
+# it is listed at this interval, because a job on an oversubscribed node may leave no other sign.
+_MAX_SHORT_QUEUE, _QUIET_INTERVAL = 2000, 4.5
 # We may use these shares of slurmctld's time: for routine lists of all jobs, for such lists when a
 # decision is waiting for one, and for requests for single jobs.
-_ROUTINE_SHARE, _NEEDED_SHARE, _LOOKUP_SHARE = 0.003, 0.0125, 0.0015
+_ROUTINE_SHARE, _NEEDED_SHARE, _LOOKUP_SHARE = 0.003, 0.011, 0.0015
 _MAX_LOOKUP_BURST = 100
 # A daemon on standby lists jobs only for its history. It waits this share of MinJobAge between
 # lists, so it sees each finished job before Slurm forgets it.
@@ -53,18 +54,21 @@ class JobBudget:
         self._durations = deque([0.0], maxlen=2)
 
     @property
-    def lists_at_every_read(self) -> bool:
+    def is_list_cheap(self) -> bool:
         return self._records <= _MAX_SHORT_QUEUE and min(self._durations) <= QUICK_LIST_TIME
 
-    def is_list_due(self, now: float, *, needed: bool, standby: bool, min_job_age: float) -> bool:
+    def is_list_due(
+        self, now: float, *, needed: bool, is_quiet: bool, standby: bool, min_job_age: float
+    ) -> bool:
         """Returns whether to ask slurmctld for all jobs now.
 
         Slurm forgets a finished job after `min_job_age` seconds, so lists should come sooner than
         that.
         """
-        if self.lists_at_every_read:
-            return True
         waited, took = now - self._listed_at, min(self._durations)
+        if self.is_list_cheap:
+            rest = min(_QUIET_INTERVAL, min_job_age / 2)
+            return needed or self._failed or not is_quiet or waited >= rest
         if standby and not self._failed:
             return waited >= _STANDBY_PART * min_job_age
         if took > QUICK_LIST_TIME:

@@ -1,11 +1,13 @@
 """Reads Slurm's jobs in the background, so that a slow squeue delays nothing else.
 
-With a short queue, every read of the nodes is followed by a list of all jobs. With a long queue,
-that list is read seldom, and sooner when a decision waits for it. In between, single jobs are read
-by id: those of a node whose record has changed, and those that a check has met on a node.
+With a short queue, a list of all jobs follows every read of the nodes that may show a change of
+jobs. With a long queue, that list is read seldom, and sooner when a decision waits for it. In
+between, single jobs are read by id: those of a node whose record has changed, and those that a
+check has met on a node.
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
@@ -23,6 +25,8 @@ _MAX_CONCURRENT_LOOKUPS = 4
 # Up to this many jobs are read by id and then merged at once, because each merge rebuilds the
 # indexes of the whole job list.
 _MAX_LOOKUP_BATCH = 16
+# Slurm counts LastBusyTime in whole seconds, so two jobs that end in one second look like one.
+_LAST_BUSY_STEP = 1.0
 
 
 class JobFeed:
@@ -46,6 +50,7 @@ class JobFeed:
         self._looking_up: asyncio.Task[None] | None = None
         self._lookup_slots = asyncio.Semaphore(_MAX_CONCURRENT_LOOKUPS)
         self._list_needed = False
+        self._nodes_changed_at = math.inf  # This is when a read last found any node changed.
         self._to_look_up: dict[int, None] = {}
         # Since the last list of all jobs, these ids were looked up and gave no job with nodes. They
         # are not looked up again before the next list.
@@ -60,21 +65,39 @@ class JobFeed:
         quick.
         """
         self._list_needed |= self._view is not None and self._view.standby and not nodes.standby
+        if self._view is None or self._view.nodes != nodes.nodes:
+            self._nodes_changed_at = time.monotonic()
         view = self._view = nodes.after(self._view)
         # A MinJobAge of zero means that Slurm never forgets a job.
         min_job_age = view.config.seconds("MinJobAge") or _DEFAULT_MIN_JOB_AGE
         needed = self._list_needed or view.job_list is None
         if not _is_running(self._listing) and self._budget.is_list_due(
-            time.monotonic(), needed=needed, standby=view.standby, min_job_age=min_job_age
+            time.monotonic(),
+            needed=needed,
+            is_quiet=self._budget.is_list_cheap and self._is_quiet(view),
+            standby=view.standby,
+            min_job_age=min_job_age,
         ):
             self._listing = asyncio.create_task(self._list(view))
-            if self._budget.lists_at_every_read:
+            if self._budget.is_list_cheap:
                 await asyncio.wait([self._listing], timeout=QUICK_LIST_TIME)
         view = self._view
         changed = (name for name, at in view.changed_at.items() if at == view.began)
         self._queue(job.id for name in changed for job in view.last_seen_on(name))
         self._queue(_about_to_run(view))
         return view
+
+    def _is_quiet(self, view: SlurmView) -> bool:
+        """Returns whether the nodes' records show that no job has come or gone since the list.
+
+        They cannot show that for a node that is shared, or whose job is not simply running.
+        """
+        jobs = view.job_list
+        if jobs is None or jobs.read_at < self._nodes_changed_at + _LAST_BUSY_STEP:
+            return False
+        return all(node.last_busy for node in view.nodes.values()) and all(
+            len(here) == 1 and here[0].state == "RUNNING" for here in jobs.unfinished.values()
+        )
 
     def note_outage(self) -> None:
         """Call this when the nodes cannot be read, so that jobs are listed once Slurm is back."""
@@ -87,10 +110,11 @@ class JobFeed:
         """Queues a lookup of jobs that are missing from the last list of all jobs.
 
         If `jobs` has UNLISTED_JOB, or an id that was not found before, a whole new list is
-        requested too.
+        requested too. With a short queue, such a list takes the place of every lookup.
         """
         if UNLISTED_JOB in jobs or not self._not_found.isdisjoint(jobs):
             self._list_needed = True
+        self._list_needed |= bool(jobs) and self._budget.is_list_cheap
         self._queue(job for job in jobs if job != UNLISTED_JOB and job not in self._not_found)
 
     async def look_up(self, jobs: Iterable[int | str]) -> list[Job]:
@@ -148,7 +172,7 @@ class JobFeed:
 
     def _queue(self, jobs: Iterable[int]) -> None:
         view = self._view
-        if self._budget.lists_at_every_read or not (view and view.job_list) or view.standby:
+        if self._budget.is_list_cheap or not (view and view.job_list) or view.standby:
             return  # The next list of all jobs will show these jobs.
         self._to_look_up |= dict.fromkeys(jobs)
         if self._to_look_up and not _is_running(self._looking_up):

@@ -25,7 +25,7 @@ class Node:
     reason: str = ""
     reason_at: int | None = None
     job: int | None = None
-    last_busy: str = ""
+    last_busy: str = "Unknown"
     slurmd_started: str = ""
     boots: bool = True  # If this is false, an attempt to power the node up times out.
 

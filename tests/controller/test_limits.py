@@ -58,13 +58,14 @@ def test_a_nodes_own_hung_mount_is_held_while_a_smaller_pools_server_is_down(mak
 
 
 def test_other_faults_of_the_same_check_do_not_excuse_a_new_one(make_cluster):
-    cluster = make_cluster(5).start()
-    cluster.set("gpu", xid(119), *names(1, 3))
+    cluster = make_cluster(6).start()
+    cluster.set("gpu", xid(119), *names(1, 4))
     cluster.run(10)
-    assert cluster.in_condition("shared_cause") == set(names(1, 3))
-    cluster.set("gpu", xid(79), "n5")
+    assert cluster.in_condition("shared_cause") == set(names(1, 4))
+    cluster.set("gpu", xid(79), "n6")
     cluster.set("gpu", replace(xid(79), causes=(Cause("xid 79"), Cause("xid 119"))), "n1")
-    cluster.expect_out("n1", "n5")
+    cluster.run(30)
+    assert cluster.slurm.out() == {"n1", "n6"}
 
 
 def test_broken_nodes_that_an_admin_has_drained_do_not_excuse_the_next(make_cluster):

@@ -226,7 +226,7 @@ def test_a_log_that_cannot_be_read_is_visible_and_blocks_no_release(cluster):
     cluster.expect_out("n1")
     cluster.mend("disk", "n1")
     assert cluster.in_condition("slurm_log_unread") == {"n1"}
-    cluster.expect_out(within=130)
+    cluster.expect_out(within=135)
 
 
 @pytest.mark.parametrize("kind", ["file", "folder", "link to itself"])
