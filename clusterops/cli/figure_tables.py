@@ -22,7 +22,9 @@ def print_figures(comparisons: Sequence[Comparison]) -> None:
         shown = {node for node, _ in rows}
         if len(rows) > _MAX_ROWS:
             shown = {each.node for each in found if each.standing.is_outlier}
-        click.echo(f"Figures of {test}, each with its share of the pool's median:")
+        has_shares = any(each.pool for each in found)
+        shares = ", each with its share of the pool's median" if has_shares else ""
+        click.echo(f"Figures of {test}{shares}:")
         if shown:
             headings = ["NODE", "PART", *(f"{f} {unit}".strip() for f, unit in units.items()), ""]
             cells = [_row(row, [*units]) for (node, _), row in rows.items() if node in shown]

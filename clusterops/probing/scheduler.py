@@ -33,6 +33,8 @@ _SPARE_DESCRIPTORS = 128
 # this when an idle node gets a job, the GPUs are read again. Under a full queue it never is.
 _MAX_GPU_READING_AGE = 5.0
 _SLOW_WARNING_TIMEOUT = 15.0
+# This many of a job's nodes are probed ahead of every queue. Thousands would stall the daemon.
+_MAX_PROBES_AT_ONCE = 16
 
 # The arguments are the node's name, its health before and after a probe, and whether it rebooted.
 OnProbe = Callable[[str, Health | None, Health, bool], None]
@@ -152,8 +154,17 @@ class ProbeScheduler:
             await asyncio.gather(*(probe_one(self.probers[n]) for n in names if n in self.probers))
 
     async def probe_at_once(self, names: Collection[str], timeout: float) -> None:
-        """Probes the nodes ahead of every queue. A probe goes on after the timeout."""
-        if probes := [self.spawn(self.probers[n].probe()) for n in names if n in self.probers]:
+        """Probes as many of the nodes as the time allows. A probe that has started goes on."""
+        queue, deadline = object(), time.monotonic() + timeout
+
+        async def probe_one(place: int, prober: Prober) -> None:
+            if place >= _MAX_PROBES_AT_ONCE:
+                await self.pacer.wait_in(queue)
+            if time.monotonic() < deadline:
+                await prober.probe()
+
+        probers = (self.probers[name] for name in names if name in self.probers)
+        if probes := [self.spawn(probe_one(*each)) for each in enumerate(probers)]:
             with self._logins.preferring(names):
                 await asyncio.wait(probes, timeout=timeout)
 

@@ -8,6 +8,7 @@ import pytest
 from clusterops.checks.base import Status, Verdict
 from clusterops.checks.gpu_readings import GpuReading
 from clusterops.controller.troubles import Trouble
+from clusterops.policy.gate_rule import DAEMON_TIMEOUT
 from clusterops.probing.prober import Prober
 from clusterops.store.history_reader import HistoryReader
 from clusterops.store.history_writer import HistoryWriter
@@ -166,6 +167,44 @@ def test_a_history_query_does_not_wait_for_a_whole_prune(cluster, clock, monkeyp
     assert not cluster.snapshot().troubles
 
 
+def watch_for_pauses(cluster):
+    """Returns a list that grows by the length of each turn of the event loop."""
+    pauses = []
+
+    async def watch():
+        while True:
+            before = time.monotonic()
+            await asyncio.sleep(0.1)
+            pauses.append(time.monotonic() - before)
+
+    cluster.loop.create_task(watch())
+    return pauses
+
+
+def test_the_gate_for_a_job_on_every_node_does_not_stall_the_daemon(
+    make_cluster, clock, monkeypatch
+):
+    cpu, cluster = Cpu(clock, monkeypatch), make_cluster(NODES, interval="60s").start()
+    cluster.run(10)
+    cpu.cost, pauses = 12 / NODES, watch_for_pauses(cluster)
+    controller, began = cluster.daemons["primary"].controller, time.monotonic()
+    assert not cluster.loop.run_until_complete(controller.admit([*cluster.nodes], time.time()))
+    assert time.monotonic() - began < DAEMON_TIMEOUT
+    cluster.run(20)
+    assert max(pauses) < 2
+    probed = sum(each.seen_at >= began for each in cluster.snapshot().health.values())
+    assert 30 < probed < 100, "the probes that had not started in time should be dropped"
+
+
+def test_the_gate_for_a_small_job_does_not_wait_for_other_probes(overloaded):
+    cluster, _ = overloaded
+    controller, names = cluster.daemons["primary"].controller, [f"n{n}" for n in range(1, 9)]
+    cluster.loop.create_task(controller.admit([*cluster.nodes], time.time()))
+    began = time.monotonic()
+    cluster.loop.run_until_complete(controller.admit(names, time.time()))
+    assert all(cluster.snapshot().health[name].seen_at >= began for name in names)
+
+
 def test_the_start_of_a_job_on_every_node_does_not_stall_the_daemon(
     make_cluster, clock, monkeypatch
 ):
@@ -173,17 +212,8 @@ def test_the_start_of_a_job_on_every_node_does_not_stall_the_daemon(
     gpu = GpuReading(index=0, address="0000:10:00.0")
     cluster.set("gpu", Verdict(Status.OK, "fine", gpu_readings=(gpu,)), *cluster.nodes)
     cluster.start().run(10)
-    cpu.cost, began, longest_pause = 12 / NODES, time.monotonic(), 0.0
-
-    async def watch_the_loop():
-        nonlocal longest_pause
-        while True:
-            before = time.monotonic()
-            await asyncio.sleep(0.1)
-            longest_pause = max(longest_pause, time.monotonic() - before)
-
-    cluster.loop.create_task(watch_the_loop())
+    cpu.cost, began, pauses = 12 / NODES, time.monotonic(), watch_for_pauses(cluster)
     cluster.slurm.start_job(*cluster.nodes)
     cluster.run(20)
     assert all(each.read_at("gpu") > began for each in cluster.snapshot().health.values())
-    assert longest_pause < 2
+    assert max(pauses) < 2

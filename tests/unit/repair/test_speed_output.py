@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from clusterops.checks.measurements import Comparison, Standing
 from clusterops.cli.figure_tables import print_figures
@@ -98,3 +99,6 @@ def test_a_long_table_keeps_the_nodes_with_an_outlier_and_marks_it(capsys):
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert [line for line in lines if "*" in line] == ["n7 GPU 3 350 50% * slow, serial s73"]
     assert sum("GPU" in line for line in lines) == 8 and "29 nodes" in lines[-2]
+    assert lines[0] == "Figures of speed, each with its share of the pool's median:"
+    print_figures([replace(gemm(0, 0), pool=None)])
+    assert capsys.readouterr().out.startswith("Figures of speed:\n")
