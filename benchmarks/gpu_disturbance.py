@@ -17,7 +17,7 @@ from benchmarks.measure import say
 from clusterops.checks.gpu.vendor_queries import GpuTimingSettings
 from clusterops.collector import nvidia
 
-PAIRS = 100
+PAIRS = 60
 START_UP = 20  # The loop has this many seconds to import PyTorch.
 NVLINKS = 18
 # The order changes from pair to pair, so that a slow drift of the loop's speed cancels out.

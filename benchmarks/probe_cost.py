@@ -52,6 +52,10 @@ def run():
         share = bench.rate(WINDOW)
         parts, took = cpu_by_part(lab) - before, time.monotonic() - began
         probes = site.metric("clusterops_probes_total") - probes
+        lab.start_job("n1")
+        time.sleep(INTERVAL)
+        busy = bench.rate(WINDOW) * INTERVAL / NODES
+        lab.controller.run("scancel", "--user=runner")
         check = statistics.median(command_times(lab.controller, "clusterops check", runs=3))
 
     assert probes > 0.8 * NODES * took / INTERVAL, "the probes were late"
@@ -59,6 +63,7 @@ def run():
     say("A probe, with its share of reading Slurm", f"{cpu * 1000:.2f} ms CPU")
     for part, used in parts.most_common():
         say(f"  {part}", f"{used / took * INTERVAL / NODES * 1000:.2f} ms")
+    say("The same while a job runs, when squeue runs every second", f"{busy * 1000:.2f} ms CPU")
     for name, peer in peers.items():
         ratio, target = peer.cpu / cpu, 25 if "NHC" in name else 15
         say(f"A probe against {name}", f"1/{ratio:.1f}", f"1/{target}", ratio >= target)

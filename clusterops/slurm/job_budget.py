@@ -13,9 +13,9 @@ _RECORD_COST, _LOOKUP_COST = 3e-6, 5e-4
 # About this share of squeue's run time is spent in slurmctld, so a slow squeue suggests a busy
 # slurmctld. A list of jobs then counts as up to this many times its usual cost.
 _SLURMCTLDS_PART, _MAX_SLOWDOWN = 0.4, 3.0
-# A queue of up to this many jobs is listed after every read of the nodes. While no node changes,
-# it is listed at this interval, because a job on an oversubscribed node may leave no other sign.
-_MAX_SHORT_QUEUE, _QUIET_INTERVAL = 2000, 4.5
+# A queue of up to this many jobs is listed after every read of the nodes, or at this interval while
+# the cluster is idle.
+_MAX_SHORT_QUEUE, _IDLE_INTERVAL = 2000, 4.5
 # We may use these shares of slurmctld's time: for routine lists of all jobs, for such lists when a
 # decision is waiting for one, and for requests for single jobs.
 _ROUTINE_SHARE, _NEEDED_SHARE, _LOOKUP_SHARE = 0.003, 0.011, 0.0015
@@ -58,7 +58,7 @@ class JobBudget:
         return self._records <= _MAX_SHORT_QUEUE and min(self._durations) <= QUICK_LIST_TIME
 
     def is_list_due(
-        self, now: float, *, needed: bool, is_quiet: bool, standby: bool, min_job_age: float
+        self, now: float, *, needed: bool, is_idle: bool, standby: bool, min_job_age: float
     ) -> bool:
         """Returns whether to ask slurmctld for all jobs now.
 
@@ -67,8 +67,8 @@ class JobBudget:
         """
         waited, took = now - self._listed_at, min(self._durations)
         if self.is_list_cheap:
-            rest = min(_QUIET_INTERVAL, min_job_age / 2)
-            return needed or self._failed or not is_quiet or waited >= rest
+            rest = min(_IDLE_INTERVAL, min_job_age / 2)
+            return needed or self._failed or not is_idle or waited >= rest
         if standby and not self._failed:
             return waited >= _STANDBY_PART * min_job_age
         if took > QUICK_LIST_TIME:

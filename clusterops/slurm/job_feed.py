@@ -1,7 +1,7 @@
 """Reads Slurm's jobs in the background, so that a slow squeue delays nothing else.
 
-With a short queue, a list of all jobs follows every read of the nodes that may show a change of
-jobs. With a long queue, that list is read seldom, and sooner when a decision waits for it. In
+With a short queue, every read of the nodes is followed by a list of all jobs, unless the cluster is
+idle. With a long queue, that list is read seldom, and sooner when a decision waits for it. In
 between, single jobs are read by id: those of a node whose record has changed, and those that a
 check has met on a node.
 """
@@ -74,7 +74,7 @@ class JobFeed:
         if not _is_running(self._listing) and self._budget.is_list_due(
             time.monotonic(),
             needed=needed,
-            is_quiet=self._budget.is_list_cheap and self._is_quiet(view),
+            is_idle=self._stays_idle(view),
             standby=view.standby,
             min_job_age=min_job_age,
         ):
@@ -87,17 +87,16 @@ class JobFeed:
         self._queue(_about_to_run(view))
         return view
 
-    def _is_quiet(self, view: SlurmView) -> bool:
-        """Returns whether the nodes' records show that no job has come or gone since the list.
+    def _stays_idle(self, view: SlurmView) -> bool:
+        """Returns whether the list has no unfinished job, and no node has had a job since.
 
-        They cannot show that for a node that is shared, or whose job is not simply running.
+        Only an idle node's record can show that. Beside a running job, a second job may come and
+        go without changing the record.
         """
         jobs = view.job_list
-        if jobs is None or jobs.read_at < self._nodes_changed_at + _LAST_BUSY_STEP:
+        if not jobs or jobs.unfinished or jobs.read_at < self._nodes_changed_at + _LAST_BUSY_STEP:
             return False
-        return all(node.last_busy for node in view.nodes.values()) and all(
-            len(here) == 1 and here[0].state == "RUNNING" for here in jobs.unfinished.values()
-        )
+        return all(node.last_busy and not node.in_use for node in view.nodes.values())
 
     def note_outage(self) -> None:
         """Call this when the nodes cannot be read, so that jobs are listed once Slurm is back."""
