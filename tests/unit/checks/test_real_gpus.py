@@ -1,4 +1,4 @@
-"""The GPU checks on nvidia-smi's output from a real H100 in a VM, with driver 580.178.04.
+"""The GPU checks on nvidia-smi's output from a real H100 and H200 in VMs, with driver 580.178.04.
 
 Only the serial and the ids in the samples were changed. There, `nvlink -s` printed nothing.
 """
@@ -21,11 +21,12 @@ SAMPLES = Path(__file__).parent / "samples"
 
 @pytest.fixture
 def replay(tmp_path, monkeypatch):
-    def replay(state, settings):
-        node = GpuNode(tmp_path, monkeypatch, settings, "H100", count=1)
+    def replay(state, settings, model="H100"):
+        node = GpuNode(tmp_path, monkeypatch, settings, model, count=1)
         node.profile = replace(node.profile, gpus=1)
         shutil.move(tmp_path / gpus.PCI / gpus.address(0), tmp_path / gpus.PCI / "0000:00:06.0")
-        node.write(f"{gpus.HOME}/report", (SAMPLES / f"h100-580-{state}.xml").read_text())
+        sample = SAMPLES / f"{model.lower()}-580-{state}.xml"
+        node.write(f"{gpus.HOME}/report", sample.read_text())
         node.write(f"{gpus.HOME}/links", "")
         return node
 
@@ -35,6 +36,10 @@ def replay(tmp_path, monkeypatch):
 @pytest.mark.parametrize("state", ["idle", "load", "leak"])
 def test_the_healthy_gpu_passes(replay, state):
     expect(replay(state, GpuSettings()).lasting_verdict(), "ok", "1 x H100, driver 580.178.04")
+
+
+def test_an_h200_fits_its_profile(replay):
+    expect(replay("idle", GpuSettings(), "H200").lasting_verdict(), "ok", "1 x H200")
 
 
 def test_under_load_it_is_power_capped_and_not_hot(replay):
