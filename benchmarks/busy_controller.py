@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 from benchmarks.full_queue import DEFAULTS
-from benchmarks.gate import GATE
-from benchmarks.measure import command_times, memory_mb, process_cpu, say, spread
+from benchmarks.gate import GATE, gate_times
+from benchmarks.measure import memory_mb, process_cpu, say, spread
 from benchmarks.reaction import time_to_drain
 from benchmarks.scale import LONG_QUEUE, add_pending_jobs, farm, make_room_for_state, start
 from clusterops.slurm.job_tracker import JobTracker
@@ -90,12 +90,6 @@ def report_share(site, label, target, meanwhile=None):
 def lose_hold(lab, name):
     resume = ("update", f"NodeName={name}", "State=RESUME")
     return time_to_drain(lab, name, lambda: lab.scontrol(*resume), 2)
-
-
-def gate_times(host, nodes, status, runs):
-    """A wrong answer ends the benchmark."""
-    job = {"SLURM_JOB_ID": "1", "SLURM_JOB_NODELIST": nodes}
-    return command_times(host, GATE, runs, user="slurm", env=job, statuses=(status,))
 
 
 def report_gate(label, times):

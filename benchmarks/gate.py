@@ -21,6 +21,12 @@ STARTS = {
 }
 
 
+def gate_times(host, nodes, status, runs):
+    """A wrong answer ends the benchmark."""
+    job = {"SLURM_JOB_ID": "1", "SLURM_JOB_NODELIST": nodes}
+    return command_times(host, GATE, runs, user="slurm", env=job, statuses=(status,))
+
+
 def start_times(prolog):
     conf = {"PrologSlurmctld": prolog}
     with Lab(4, docker=True, prepare=pyxis.install, slurm_conf=conf) as lab:
@@ -32,9 +38,8 @@ def start_times(prolog):
             f"Starting a job with PrologSlurmctld={Path(prolog).name if prolog else '(none)'}", said
         )
         if prolog == GATE:
-            job = {"SLURM_JOB_ID": "1", "SLURM_JOB_NODELIST": "n[1-4]"}
             probes = site.metric("clusterops_probes_total")
-            own = command_times(site.host, GATE, 30, user="slurm", env=job)
+            own = gate_times(site.host, "n[1-4]", 0, 30)
             assert site.metric("clusterops_probes_total") >= probes + 4 * len(own)
             say(
                 "The gate, probing 4 nodes",

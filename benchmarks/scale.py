@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.gate import GATE
+from benchmarks.gate import gate_times
 from benchmarks.measure import command_times, memory_mb, process_cpu, say, spread
 from benchmarks.node_cost import EVERY_CHECK
 from benchmarks.reaction import time_to_drain
@@ -161,8 +161,7 @@ def report_commands(site, size):
     }.items():
         times = command_times(site.host, script, 3)
         say(name, spread(times), "1 s", statistics.median(times) < 1)
-    job = {"SLURM_JOB_ID": "1", "SLURM_JOB_NODELIST": f"gpu[0001-{size:04}]"}
-    times = command_times(site.host, GATE, 3, user="slurm", env=job, statuses=(0,))
+    times = gate_times(site.host, f"gpu[0001-{size:04}]", 0, 3)
     say("The gate, for a job on every node", spread(times))
     (took,) = command_times(site.host, "clusterops drain 'gpu[0001-1000]'", 1)
     assert len(site.drained()) == 1000
